@@ -1,20 +1,25 @@
 """The Pulumi program. Everything is checked before the first resource is registered."""
 
+import asyncio
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import pulumi
 from pulumi.runtime.config import get_config_env, is_config_secret
 
-from modelfleet import clouds
+from modelfleet import clouds, collector
 from modelfleet.errors import FleetError
 from modelfleet.fleet import Fleet
 from modelfleet.inventory.stack_config import NAMESPACE, parse_config
 from modelfleet.plan.findings import require_no_errors
+from modelfleet.plan.result import ModelPlan
 from modelfleet.project import Project
 from modelfleet.resources import Model, Site
 
 
 def main() -> None:
+    collector.relax()
     try:
         _deploy()
     except FleetError as error:
@@ -36,8 +41,26 @@ def _deploy() -> None:
         pulumi.log.warn(f"Pulumi will work on only {most} models at a time: raise --parallel.")
     secret = pulumi.Output.secret(token) if token else None
     sites = {name: Site(name, config, secret) for name in names}
-    models = {plan.name: Model(plan, sites[plan.cloud]) for plan in fleet.plan.models}
-    pulumi.export("endpoints", {name: model.summary for name, model in models.items()})
+    pulumi.run(partial(_declare, fleet.plan.models, sites))
+
+
+async def _declare(plans: Sequence[ModelPlan], sites: Mapping[str, Site]) -> None:
+    """The engine starts its plugins one by one, as resources arrive. Each `await` lets some go."""
+    await asyncio.to_thread(_load_modules, sites.values())
+    for site in sites.values():
+        site.complete()
+    endpoints = {}
+    for plan in plans:
+        endpoints[plan.name] = Model(plan, sites[plan.cloud]).summary
+        await asyncio.sleep(0)
+    pulumi.export("endpoints", endpoints)
+
+
+def _load_modules(sites: Iterable[Site]) -> None:
+    """A native SDK loads each of its modules at the first look inside."""
+    for site in sites:
+        for module in site.foundation.modules if site.foundation else ():
+            hasattr(module, "outputs")
 
 
 def _preflight(fleet: Fleet, token: str | None) -> None:

@@ -17,7 +17,7 @@ from pulumi import dynamic
 from pulumi.output import contains_unknowns
 from pydantic import ValidationError
 
-from modelfleet import clouds, host
+from modelfleet import clouds, collector, host
 from modelfleet.clouds.base import Lifecycle, State, progress
 from modelfleet.errors import FleetError, redact
 from modelfleet.plan.specs import DeploymentSpec, EndpointSpec, Spec, TrafficSpec
@@ -45,6 +45,7 @@ class _Provider(dynamic.ResourceProvider):
     """The inputs that cannot change in place."""
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
+        collector.relax()
         host.follow_engine()
         if not host.widen():
             progress("warning", "this version of Pulumi deploys only four models at a time")

@@ -6,7 +6,8 @@ Their types and names are part of users' state.
 import importlib
 import importlib.util
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any, Protocol
 
 import pulumi
@@ -28,11 +29,15 @@ from modelfleet.summary import describe_deployment
 
 
 class Foundation(Protocol):
-    """The component in a cloud's `components.py`."""
+    """The component in a cloud's `components.py`. Its constructor checks the settings and declares
+    the first resource, so that the plugin starts while `modules` load. `complete` does the rest."""
 
     place: Output[str]
     names: Mapping[str, Output[str]]
     """Of what the lifecycles need, such as a bucket."""
+    modules: Sequence[ModuleType]
+
+    def complete(self) -> None: ...
 
     def attach(self, spec: DeploymentSpec, deployment: pulumi.CustomResource) -> None: ...
 
@@ -54,7 +59,12 @@ class Site:
         if importlib.util.find_spec(module := f"{clouds.__name__}.{name}.components"):
             foundation = importlib.import_module(module).Foundation(config, token)
             self.foundation, self.ready = foundation, [foundation]
-            self.names = {"foundation": dict(foundation.names)} if foundation.names else {}
+
+    def complete(self) -> None:
+        if self.foundation:
+            self.foundation.complete()
+            if self.foundation.names:
+                self.names = {"foundation": dict(self.foundation.names)}
 
 
 def _options(
@@ -139,4 +149,3 @@ class Model(pulumi.ComponentResource):
                 for slot, deployment in plan.deployments.items()
             },
         }
-        self.register_outputs({})

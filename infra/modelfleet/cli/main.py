@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from modelfleet import collector
 from modelfleet.cli import pipeline_verbs
 from modelfleet.cli.console import say
 from modelfleet.cli.options import Stack, app, engine_of
@@ -230,6 +231,7 @@ def _deployed(stack: str, model: str) -> "Deployed":
 
 
 def main() -> None:
+    collector.relax()
     try:
         app(prog_name="modelfleet")
     except (FleetError, OSError) as error:

@@ -1,7 +1,8 @@
 """What pulumi-azure-native declares: the foundation, the token's connection and autoscale."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import pulumi
@@ -15,6 +16,16 @@ from modelfleet.errors import FleetError
 from modelfleet.inventory.stack_config import AzureSettings, StackConfig
 from modelfleet.plan.specs import DeploymentSpec
 
+_WORKSPACE_MODULES = (
+    azure.applicationinsights,
+    azure.authorization,
+    azure.containerregistry,
+    azure.keyvault,
+    azure.machinelearningservices,
+    azure.operationalinsights,
+    azure.storage,
+)
+
 
 class Foundation(pulumi.ComponentResource):
     """Names are generated: a deleted workspace or vault keeps its name reserved for weeks."""
@@ -22,9 +33,12 @@ class Foundation(pulumi.ComponentResource):
     place: Output[str]
     """The workspace's id."""
     names: Mapping[str, Output[str]] = {}
+    modules: Sequence[ModuleType] = ()
 
     def __init__(self, config: StackConfig, token: Output[str] | None) -> None:
-        existing = _existing_workspace(config.azure)
+        self._existing = existing = _existing_workspace(config.azure)
+        self._settings, self._token = config.azure, token
+        self._stem = f"models-{re.sub('[^a-z0-9]', '', config.name.lower())[:14]}-"
         super().__init__("modelfleet:azure:Foundation", "azure")
         self._child = ResourceOptions(parent=self)
         self._tags = {"modelfleet-owner": f"{pulumi.get_project()}/{config.name}"}
@@ -34,18 +48,21 @@ class Foundation(pulumi.ComponentResource):
             self.place = Output.from_input(existing["id"])
             self.group, self.location = str(config.azure.resourceGroup), existing["location"]
         else:
-            self._create_workspace(config.name, token)
-        if config.azure.registry:
-            self._create_registry(config.azure.registry)
+            group = azure.resources.ResourceGroup(self._stem, tags=self._tags, opts=self._child)
+            self.group, self.location = group.name, group.location
+            self.modules = _WORKSPACE_MODULES
+
+    def complete(self) -> None:
+        if not self._existing:
+            self._create_workspace(self._stem, self._token)
+        if self._settings.registry:
+            self._create_registry(self._settings.registry)
         self.register_outputs({})
 
-    def _create_workspace(self, stack: str, token: Output[str] | None) -> None:
-        name = f"models-{re.sub('[^a-z0-9]', '', stack.lower())[:14]}-"
-        group = azure.resources.ResourceGroup(name, tags=self._tags, opts=self._child)
-        self.group, self.location = group.name, group.location
+    def _create_workspace(self, name: str, token: Output[str] | None) -> None:
         here: dict[str, Any] = {
-            "resource_group_name": group.name,
-            "location": group.location,
+            "resource_group_name": self.group,
+            "location": self.location,
             "tags": self._tags,
             "opts": self._child,
         }
@@ -86,7 +103,7 @@ class Foundation(pulumi.ComponentResource):
             azure.machinelearningservices.WorkspaceConnection(
                 "hub-token",
                 connection_name=TOKEN_CONNECTION,
-                resource_group_name=group.name,
+                resource_group_name=self.group,
                 workspace_name=workspace.name,
                 properties=azure.machinelearningservices.CustomKeysWorkspaceConnectionPropertiesArgs(
                     auth_type="CustomKeys",

@@ -17,6 +17,7 @@ _APIS = ("aiplatform", "compute", "iam", "logging", "monitoring", "secretmanager
 class Foundation(pulumi.ComponentResource):
     place: Output[str]
     """The project and the region."""
+    modules = (gcp.serviceaccount, gcp.storage)
 
     def __init__(self, config: StackConfig, token: Output[str] | None) -> None:
         given = {
@@ -25,8 +26,9 @@ class Foundation(pulumi.ComponentResource):
         self._project = Account(given).require("project", "PROJECT_ID")
         self._region = Account(given).require("region", "us-central1")
         super().__init__("modelfleet:vertex:Foundation", "vertex")
-        owner = f"{pulumi.get_project()}/{config.name}"
-        self._labels = {OWNER_LABEL: digest(owner, 20)}
+        self._account, self._token = config.vertex.serviceAccount, token
+        self._owner = f"{pulumi.get_project()}/{config.name}"
+        self._labels = {OWNER_LABEL: digest(self._owner, 20)}
         self._name = f"models-{re.sub('[^a-z0-9]', '', config.name.lower())[:14]}".rstrip("-")
         apis = [
             gcp.projects.Service(
@@ -42,6 +44,8 @@ class Foundation(pulumi.ComponentResource):
         self._child = ResourceOptions(parent=self, depends_on=apis)
         place = f"projects/{self._project}/locations/{self._region}"
         self.place = Output.all(*(api.id for api in apis)).apply(lambda _: place)
+
+    def complete(self) -> None:
         bucket = gcp.storage.Bucket(
             self._name,
             project=self._project,
@@ -54,11 +58,11 @@ class Foundation(pulumi.ComponentResource):
             labels=self._labels,
             opts=self._child,
         )
-        named = config.vertex.serviceAccount
-        account = Output.from_input(named) if named else self._create_account(owner)
+        named = self._account
+        account = Output.from_input(named) if named else self._create_account(self._owner)
         self.names = {"bucket": bucket.name, "service_account": account}
-        if token is not None:
-            self.names["token_secret"] = self._create_secret(token, account)
+        if self._token is not None:
+            self.names["token_secret"] = self._create_secret(self._token, account)
         self.register_outputs({})
 
     def _create_account(self, owner: str) -> Output[str]:
