@@ -74,7 +74,10 @@ class Stack:
 @contextmanager
 def new_stack(deploy_seconds: float = 0) -> Iterator[Stack]:
     find_pulumi()
-    with tempfile.TemporaryDirectory() as folder, Clouds(deploy_seconds) as clouds:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Clouds(deploy_seconds, any_command=True) as clouds,
+    ):
         stack = Stack(Path(folder, "fleet"), clouds)
         scaffold.init(stack.root)
         overlay.create(stack.root / ".venv")

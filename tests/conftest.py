@@ -13,6 +13,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="treat every test as marked `cold`")
+
+
 def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other workers idle."""
     items.sort(key=lambda item: not item.get_closest_marker("long"))

@@ -86,7 +86,7 @@ class Workspace:
             timeout=self.timeout,
         )
         result.output = result.stdout + result.stderr
-        assert (result.returncode == 0) == ok, result.output
+        assert (result.returncode == 0) == ok, f"{result.output}\n{command}: {result.returncode}"
         return result
 
     def cli(self, *arguments, ok=True):

@@ -36,7 +36,7 @@ def main():
     options = vars(parser.parse_args())
     command = options.pop("command")
     try:
-        clouds = Clouds(**options)
+        clouds = Clouds(**options, any_command=True)
     except (OSError, ValueError) as error:
         parser.error(str(error))
     with clouds:

@@ -48,9 +48,16 @@ def _extend(variable, first, separator=os.pathsep):
 
 
 class Clouds:
-    """A context manager. Inside it, `env` holds the settings that lead to the doubles."""
+    """A context manager. Inside it, `env` holds the settings that lead to the doubles.
 
-    def __init__(self, deploy_seconds=0.0, journal=None, faults=None, run_code=False):
+    The SDKs read their whole list of authorities for each connection. So they get the doubles' own
+    alone, unless `any_command` is set, for which pip might need the others.
+    """
+
+    def __init__(
+        self, deploy_seconds=0.0, journal=None, faults=None, run_code=False, any_command=False
+    ):
+        self._any_command = any_command
         self.faults = Faults()
         if faults:
             self.faults.load(faults)
@@ -70,6 +77,8 @@ class Clouds:
             stack.callback(self.vertex.close)
             self._doubles = [self.azure, self.vertex]
             self.env = {**network, **self._pulumi_env()}
+            if not self._any_command:
+                self.env["REQUESTS_CA_BUNDLE"] = str(self.ca)
             for double in self._doubles:
                 self.env.update(double.env)
             self._stack = stack.pop_all()

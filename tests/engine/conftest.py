@@ -12,6 +12,7 @@ from modelfleet.cli.install import find_pulumi
 from tests import support
 from tests.clouds import key_service
 from tests.clouds.runner import Clouds
+from tests.engine.warm import server
 
 # The doubles need no time to drain, and have their metrics at once.
 ROLLOUT = "{drain: 0s, metric_lag: 0s}"
@@ -26,8 +27,21 @@ def installed_packages(tmp_path_factory):
     return file
 
 
+@pytest.fixture(scope="session")
+def warm_python():
+    with server.running() as warm:
+        yield warm
+
+
 @pytest.fixture
-def workspace(workspace, installed_packages):
+def warm(request):
+    """Makes an environment start its Python processes as forks, unless the test is `cold`."""
+    cold = request.node.get_closest_marker("cold") or request.config.getoption("--cold")
+    return dict if cold else request.getfixturevalue("warm_python")
+
+
+@pytest.fixture
+def workspace(workspace, installed_packages, warm):
     """Every Pulumi run begins by asking pip what is installed, which takes a second. Here pip is
     asked once, and its answer repeated. test_installed.py goes without that."""
     overlay.create(workspace.root / ".venv")
@@ -36,6 +50,7 @@ def workspace(workspace, installed_packages):
         f"import os, sys; sys.orig_argv[1:] == {PIP_LIST} "
         f"and os.execlp('cat', 'cat', {str(installed_packages)!a})\n"
     )
+    workspace.env = warm(workspace.env)
     return workspace
 
 
@@ -107,13 +122,13 @@ class Dev:
 
 
 @pytest.fixture
-def dev(workspace, monkeypatch):
+def dev(workspace, warm, monkeypatch):
     find_pulumi()  # while it can still be downloaded
     with Clouds() as clouds, closing(key_service.KeyService()) as keys:
         own = {name: workspace.env[name] for name in ("PULUMI_HOME", "PULUMI_SKIP_UPDATE_CHECK")}
         inherited = {k: v for k, v in clouds.environ().items() if k in workspace.env}
         inherited = {k: v for k, v in inherited.items() if not k.startswith("VAULT_")}
-        workspace.env = inherited | clouds.env | keys.env | own
+        workspace.env = warm(inherited | clouds.env | keys.env | own)
         # Without these, only the native provider's own variables point the ML SDK at the double.
         for name in ("ARM_CLOUD_METADATA_URL", "AZUREML_CURRENT_CLOUD", "AZURE_AUTHORITY_HOST"):
             del workspace.env[name]

@@ -49,6 +49,7 @@ def test_up_pins_and_serves_then_changes_nothing_and_destroy_leaves_nothing(work
     assert list((workspace.root / ".modelfleet/endpoints/local").iterdir()) == []
 
 
+@pytest.mark.cold
 def test_a_copy_with_crlf_line_ends_changes_nothing_and_can_release(workspace, hub):
     workspace.write("weights/word.txt", "folder ok\n")
     workspace.write("samples/a.json", '{\n"inputs": 1\n}\n')

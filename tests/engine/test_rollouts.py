@@ -138,6 +138,7 @@ def test_what_serves_is_not_deleted_under_continue_on_error_or_target(workspace)
     assert len(workspace.processes()) == 4
 
 
+@pytest.mark.cold
 def test_repeated_ctrl_c_stops_a_rollout_and_the_next_run_judges_it_anew(workspace):
     workspace.add_echo()
     model = "m: {{handler: echo, env: {{WORD: {}}}, rollout: {{steps: [10, 50], bake: {}}}}}"
@@ -221,6 +222,7 @@ def test_a_candidate_that_fails_under_load_is_rolled_back_on_both_clouds(dev):
     assert dev.deployment("a").instances == 4
 
 
+@pytest.mark.cold
 def test_a_killed_engine_stops_its_rollouts_and_a_reverted_inventory_converges(dev, workspace):
     both_clouds(dev, "one", "")
     dev.up()
@@ -262,6 +264,7 @@ def test_a_killed_engine_stops_its_rollouts_and_a_reverted_inventory_converges(d
     assert json.loads(dev.cli("status", "--json").stdout)["problems"] == {}
 
 
+@pytest.mark.cold
 def test_a_fleet_deploys_all_at_once_and_its_preview_imports_no_cloud_sdk(dev, workspace):
     def declare(count):
         names = {"a": "azure", **{f"m{n}": "vertex" for n in range(count)}}
