@@ -59,20 +59,25 @@ known: .venv/.dev
 
 # Records what is installed. A local version such as +cpu is dropped, so any build of it fits.
 pins:
-	{ head -n 1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//'; } > .pins
+	{ head -n 1 constraints.txt; $(BIN)/python -m pip freeze --all --exclude setuptools --exclude-editable | sed 's/+.*//'; } > .pins
 	mv .pins constraints.txt
 
-.venv/.local: pyproject.toml constraints.txt
+# The pip that comes with Python can take twice as long to resolve the rest.
+.venv/.pip: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("modelfleet needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv
 	@echo "Installing modelfleet and the model libraries. This takes a minute or two."
+	$(INSTALL) pip
+	@touch $@
+
+.venv/.local: .venv/.pip
 	$(INSTALL) --editable '.[local]'
 	@touch $@
 
-.venv/.clouds: .venv/.local
+.venv/.clouds: .venv/.pip
 	$(INSTALL) --editable '.[local,azure,vertex]'
-	@touch $@
+	@touch $@ .venv/.local
 
-.venv/.dev: .venv/.local
+.venv/.dev: .venv/.pip
 	$(INSTALL) --editable '.[local,azure,vertex,playground,dev]'
-	@touch $@
+	@touch $@ .venv/.local .venv/.clouds
