@@ -20,6 +20,8 @@ from modelfleet.project import LOCAL_STACK, Project
 
 # Pulumi's default is four for each core, but our operations wait rather than compute.
 PARALLELISM = host.OPERATIONS_AT_ONCE
+# The key that marks a secret in Pulumi's state.
+_SECRET = "4dabf18193072939515e22adb298388d"
 
 
 class Engine:
@@ -91,8 +93,19 @@ class Engine:
             signal.signal(signal.SIGTERM, terminate)
 
     def resources(self) -> list[dict[str, Any]]:
-        """The stack's state, with secrets decrypted. Unlike outputs, it survives a failure."""
-        export = ("stack", "export", "--show-secrets", "--stack", self.stack)
+        """The stack's state, which unlike its outputs survives a failure.
+
+        Decrypting takes a second, so it is not done for the endpoints' keys alone. They are then
+        left out: the clouds have them too.
+        """
+        resources = self._export()
+        for resource in resources:
+            resource.get("outputs", {}).pop("key", None)
+        ours = [r.get("outputs") for r in resources if r["type"].startswith("pulumi-python:")]
+        return self._export("--show-secrets") if _SECRET in json.dumps(ours) else resources
+
+    def _export(self, *options: str) -> list[dict[str, Any]]:
+        export = ("stack", "export", *options, "--stack", self.stack)
         state = json.loads(self._capture(*export, missing_ok=True) or "{}", object_hook=_reveal)
         return list(state.get("deployment", {}).get("resources") or [])
 
@@ -136,5 +149,5 @@ def _provide_virtualenv(path: Path) -> None:
 
 
 def _reveal(value: dict[str, Any]) -> Any:
-    is_secret = "4dabf18193072939515e22adb298388d" in value and "plaintext" in value
+    is_secret = _SECRET in value and "plaintext" in value
     return json.loads(value["plaintext"], object_hook=_reveal) if is_secret else value
