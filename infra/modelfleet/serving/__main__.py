@@ -1,6 +1,7 @@
 """Run a handler folder as a server. docs/server.md lists the variables that it reads."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -49,7 +50,11 @@ def load(service: Service) -> Model:
     enter("loading the model")
     work_dir = Path(env.get("MODELFLEET_WORK_DIR") or tempfile.mkdtemp(prefix="modelfleet-"))
     model_dir = weights.assemble(work_dir / "model", weights_dir, handler_dir)
+    # Importing the model libraries makes many lasting objects, which the collector need not walk.
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
     model = Model.load(handler_dir, model_dir, env.get("HF_TASK"))
+    gc.set_threshold(*usual)
     if smoke_file := env.get("MODELFLEET_SMOKE"):
         enter("running the smoke test")
         smoke = Smoke.loads(Path(smoke_file).read_text())
