@@ -3,12 +3,15 @@ import os
 import pytest
 from hypothesis import settings
 
+from modelfleet import collector
 from modelfleet.cli import scaffold
 from tests.clouds.hub import Hub
 from tests.support import Workspace
+from tests.warm import server
 
 # The tests start hundreds of processes, each of which would compile the SDKs anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+collector.relax()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -20,6 +23,19 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other workers idle."""
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    with server.running() as warm:
+        yield warm
+
+
+@pytest.fixture
+def warm(request):
+    """Makes an environment start its Python processes as forks, unless the test is `cold`."""
+    cold = request.node.get_closest_marker("cold") or request.config.getoption("--cold")
+    return dict if cold else request.getfixturevalue("warm_python")
 
 
 @pytest.fixture

@@ -153,7 +153,7 @@ def wait_until(condition, seconds=60):
 class Load:
     """Clients that send requests for the length of a `with` block, within a bound."""
 
-    def __init__(self, endpoint, body, clients=2, pause=0.02):
+    def __init__(self, endpoint, body, clients=2, pause=0.05):
         self.replies, self.failures = [], []
         self._done = threading.Event()
         arguments = (endpoint, body, pause, time.monotonic() + 600)

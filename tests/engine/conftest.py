@@ -1,55 +1,21 @@
 import json
 import ssl
-import subprocess
-import sys
 from contextlib import closing, suppress
 
 import httpx2
 import pytest
 
-from modelfleet import overlay
 from modelfleet.cli.install import find_pulumi
 from tests import support
 from tests.clouds import key_service
 from tests.clouds.runner import Clouds
-from tests.engine.warm import server
 
 # The doubles need no time to drain, and have their metrics at once.
 ROLLOUT = "{drain: 0s, metric_lag: 0s}"
 
-PIP_LIST = ["-m", "pip", "list", "-v", "--format", "json"]
-
-
-@pytest.fixture(scope="session")
-def installed_packages(tmp_path_factory):
-    file = tmp_path_factory.mktemp("pip") / "list.json"
-    file.write_bytes(subprocess.check_output([sys.executable, *PIP_LIST]))
-    return file
-
-
-@pytest.fixture(scope="session")
-def warm_python():
-    with server.running() as warm:
-        yield warm
-
 
 @pytest.fixture
-def warm(request):
-    """Makes an environment start its Python processes as forks, unless the test is `cold`."""
-    cold = request.node.get_closest_marker("cold") or request.config.getoption("--cold")
-    return dict if cold else request.getfixturevalue("warm_python")
-
-
-@pytest.fixture
-def workspace(workspace, installed_packages, warm):
-    """Every Pulumi run begins by asking pip what is installed, which takes a second. Here pip is
-    asked once, and its answer repeated. test_installed.py goes without that."""
-    overlay.create(workspace.root / ".venv")
-    (packages,) = workspace.root.glob(".venv/lib/*/site-packages")
-    (packages / "listed.pth").write_text(
-        f"import os, sys; sys.orig_argv[1:] == {PIP_LIST} "
-        f"and os.execlp('cat', 'cat', {str(installed_packages)!a})\n"
-    )
+def workspace(workspace, warm):
     workspace.env = warm(workspace.env)
     return workspace
 

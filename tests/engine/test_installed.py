@@ -24,7 +24,7 @@ def outside(tmp_path):
         shutil.copytree(REPO / name, tmp_path / "sources" / name, ignore=ignore)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(REPO / name, tmp_path / "sources")
-    venv.create(tmp_path / "env", with_pip=True)
+    venv.create(tmp_path / "env")
     workspace = Workspace(tmp_path / "fleet")
     workspace.root.mkdir()
     workspace.modelfleet = tmp_path / "env/bin/modelfleet"
@@ -34,8 +34,9 @@ def outside(tmp_path):
 
 
 def install(workspace, requirement):
-    pip = workspace.modelfleet.with_name("pip")
-    workspace.run([pip, "install", "--quiet", "--no-compile", requirement], workspace.env, ok=True)
+    pip = [sys.executable, "-m", "pip", "--python", workspace.modelfleet.with_name("python")]
+    command = [*pip, "install", "--quiet", "--no-compile", "pip", requirement]
+    workspace.run(command, workspace.env, ok=True)
     shutil.rmtree(workspace.root.with_name("sources"))
 
 
@@ -78,7 +79,7 @@ def test_from_a_git_url_and_a_swap_of_real_models_under_load(outside, tmp_path):
     inventory.write_text(
         inventory.read_text().replace("google-bert/bert-base", "distilbert/distilbert-base")
     )
-    with Load(outside.endpoints()["fill-mask"], PARIS, pause=0.1) as load:
+    with Load(outside.endpoints()["fill-mask"], PARIS, pause=0.25) as load:
         outside.cli("up", "--yes")
     assert load.failures == []
     assert len(set(load.served_by())) == 2

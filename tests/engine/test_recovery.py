@@ -63,7 +63,6 @@ def kill_up_while_it_loads(workspace, gate):
     return set(workspace.processes())
 
 
-@pytest.mark.cold
 def test_up_picks_up_a_run_that_was_killed(workspace, tmp_path):
     running = kill_up_while_it_loads(workspace, tmp_path / "gate")
     (tmp_path / "gate").touch()
@@ -72,7 +71,6 @@ def test_up_picks_up_a_run_that_was_killed(workspace, tmp_path):
     assert set(workspace.processes()) == running
 
 
-@pytest.mark.cold
 def test_down_ends_what_a_killed_run_never_recorded(workspace, tmp_path):
     assert len(kill_up_while_it_loads(workspace, tmp_path / "gate")) == 2
     workspace.write("models.yaml", "not: [even yaml")

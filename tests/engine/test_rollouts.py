@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 from contextlib import suppress
+from functools import partial
 
 import httpx2
 import psutil
@@ -14,6 +15,7 @@ import pytest
 
 from tests.clouds.vertex_user import IMAGE
 from tests.support import Load, post, stream, wait_until
+from tests.warm.server import cold
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +41,8 @@ class EndpointHandler:
             time.sleep(0.1)
             yield n
 """
+# Enough requests for a gate within a bake of two seconds.
+Busy = partial(Load, pause=0.02)
 
 
 def as_it_happened(result):
@@ -64,7 +68,7 @@ def test_twenty_releases_under_load_lose_no_request_and_no_stream(workspace):
                 return
 
     clients = [threading.Thread(target=keep_streaming) for _ in range(2)]
-    with Load(endpoint, {"inputs": 1}, pause=0.05) as load:
+    with Load(endpoint, {"inputs": 1}) as load:
         for client in clients:
             client.start()
         try:
@@ -100,7 +104,7 @@ def test_local_gates_and_the_traffic_command(workspace):
     declare("weak")
     assert "passed its gates on probes" in workspace.up().output
     endpoint = workspace.endpoints()["m"]
-    with Load(endpoint, {"inputs": 1}):
+    with Busy(endpoint, {"inputs": 1}):
         output = workspace.cli("traffic", "m", "green=100", ok=False).output
     for part in ("its error rate is 2", "the limit is 1%", "Traffic is back at", "still deployed"):
         assert part in output
@@ -108,7 +112,7 @@ def test_local_gates_and_the_traffic_command(workspace):
 
     # Callers' mistakes do not count, and another model's pending edit is not applied.
     declare("good", other="two")
-    with Load(endpoint, {"inputs": 1}), Load(endpoint, {"bad": 1}) as mistaken:
+    with Busy(endpoint, {"inputs": 1}), Load(endpoint, {"bad": 1}) as mistaken:
         output = as_it_happened(workspace.cli("traffic", "m", "green=100"))
     assert (output.count("passed its gates on requests"), mistaken.replies) == (2, [])
     assert post(workspace.endpoints()["other"], {"inputs": 1}).json()["word"] == "one"
@@ -138,7 +142,6 @@ def test_what_serves_is_not_deleted_under_continue_on_error_or_target(workspace)
     assert len(workspace.processes()) == 4
 
 
-@pytest.mark.cold
 def test_repeated_ctrl_c_stops_a_rollout_and_the_next_run_judges_it_anew(workspace):
     workspace.add_echo()
     model = "m: {{handler: echo, env: {{WORD: {}}}, rollout: {{steps: [10, 50], bake: {}}}}}"
@@ -147,7 +150,7 @@ def test_repeated_ctrl_c_stops_a_rollout_and_the_next_run_judges_it_anew(workspa
     endpoint = workspace.endpoints()["m"]
     workspace.models(model.format("two", "10m"))
     command = [workspace.modelfleet, "up", "--yes"]
-    options = {"cwd": workspace.root, "env": workspace.env, "start_new_session": True}
+    options = {"cwd": workspace.root, "env": cold(workspace.env), "start_new_session": True}
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with Load(endpoint, {"inputs": 1}) as load:
         with subprocess.Popen(command, **options, **streams) as up:
@@ -193,7 +196,7 @@ def test_a_candidate_that_fails_under_load_is_rolled_back_on_both_clouds(dev):
         double.metric_lag = 1
     gates = "steps: [50], bake: 2s, metric_lag: 1s, max_error_rate: 1%, max_latency_p95: 30s"
     both_clouds(dev, "weak", gates, scale)
-    with Load(callers[0], {"inputs": 1}), Load(callers[1], {"inputs": 1}):
+    with Busy(callers[0], {"inputs": 1}), Busy(callers[1], {"inputs": 1}):
         output = dev.up("--continue-on-error", ok=False)
     for model in "av":
         assert f"{model}: rolled back" in output
@@ -209,7 +212,7 @@ def test_a_candidate_that_fails_under_load_is_rolled_back_on_both_clouds(dev):
     for double in (dev.azure, dev.vertex):
         double.workloads.set("fine", reply=picky)
     both_clouds(dev, "fine", gates.replace("bake", "min_requests: 5, bake"), scale)
-    loads = [Load(caller, body) for caller in callers for body in ({"inputs": 1}, {"bad": 1})]
+    loads = [Busy(caller, body) for caller in callers for body in ({"inputs": 1}, {"bad": 1})]
     with loads[0], loads[1], loads[2], loads[3]:
         output = dev.up()
     assert (loads[0].failures, loads[2].failures) == ([], [])
@@ -222,7 +225,6 @@ def test_a_candidate_that_fails_under_load_is_rolled_back_on_both_clouds(dev):
     assert dev.deployment("a").instances == 4
 
 
-@pytest.mark.cold
 def test_a_killed_engine_stops_its_rollouts_and_a_reverted_inventory_converges(dev, workspace):
     both_clouds(dev, "one", "")
     dev.up()
@@ -230,7 +232,7 @@ def test_a_killed_engine_stops_its_rollouts_and_a_reverted_inventory_converges(d
 
     def kill_when(condition):
         command = ["pulumi", "up", "--yes", "--skip-preview"]
-        options = {"cwd": workspace.root, "env": workspace.pulumi_env()}
+        options = {"cwd": workspace.root, "env": cold(workspace.pulumi_env())}
         # With output that goes on being read, nothing but our own check ends the providers.
         engine = psutil.Popen(command, stdout=subprocess.DEVNULL, **options)
         wait_until(condition, 180)

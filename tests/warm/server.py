@@ -9,6 +9,7 @@ import atexit
 import gc
 import importlib
 import io
+import itertools
 import marshal
 import os
 import runpy
@@ -42,18 +43,24 @@ _HERE = Path(__file__).parent
 def running():
     """Yields a function that gives an environment what it needs to use the server."""
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(address := f"{folder}/socket")
+        listener.bind(f"{folder}/socket")
         listener.listen()
         command = [sys.executable, "-m", __name__, str(listener.fileno())]
-        options = {"cwd": _HERE.parents[2], "pass_fds": [listener.fileno()]}
+        options = {"cwd": _HERE.parents[1], "pass_fds": [listener.fileno()]}
         with subprocess.Popen(command, stdin=subprocess.PIPE, **options):
             listener.close()
+            pip = [sys.executable, "-m", "pip", "list", "-v", "--format", "json"]
+            Path(folder, "packages.json").write_bytes(subprocess.check_output(pip))
 
             def warm(env):
                 path = os.pathsep.join(filter(None, [str(_HERE), env.get("PYTHONPATH")]))
-                return env | {"PYTHONPATH": path, "WARM_PYTHON": address}
+                return env | {"PYTHONPATH": path, "WARM_PYTHON": folder}
 
             yield warm
+
+
+def cold(env):
+    return {name: value for name, value in env.items() if name != "WARM_PYTHON"}
 
 
 def _preload():
@@ -106,7 +113,7 @@ def _follow(proxy):
 
 
 def _run(arguments):
-    first, *rest = [argument for argument in arguments if argument not in ("-u", "-P")]
+    first, *rest = itertools.dropwhile(("-u", "-P").__contains__, arguments)
     if first == "-m":
         sys.argv = rest
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
@@ -132,6 +139,8 @@ def _status_of(arguments):
 
 
 def main():
+    # A shell ignores it in a background job, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.disable()
     _preload()
     gc.freeze()

@@ -1,5 +1,6 @@
 """Runs first in every Python process of a warm test. See server.py."""
-# ruff: noqa: PTH  (pathlib is slow to import)
+# pathlib is slow to import.
+# ruff: noqa: PTH109, PTH120
 
 import contextlib
 import marshal
@@ -42,8 +43,12 @@ def _hand_over(address):
 
 
 sys.path.remove(os.path.dirname(__file__))
-if _is_wanted(sys.orig_argv[1:]):
-    _hand_over(os.environ["WARM_PYTHON"])
+if "WARM_PYTHON" in os.environ:
+    # Every Pulumi run begins by asking pip this, which takes a second.
+    if sys.orig_argv[1:] == ["-m", "pip", "list", "-v", "--format", "json"]:
+        os.execlp("cat", "cat", f"{os.environ['WARM_PYTHON']}/packages.json")
+    if _is_wanted(sys.orig_argv[1:]):
+        _hand_over(f"{os.environ['WARM_PYTHON']}/socket")
 
 # The file that this one hides, such as the doubles' network guard.
 _self = sys.modules.pop(__name__)

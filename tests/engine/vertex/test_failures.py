@@ -16,7 +16,6 @@ def serve(dev, keys="", word="one", others=""):
     dev.models(f"m: {{image: {IMAGE}, env: {{WORD: {word}}}, {keys}}}\n{others}", "vertex")
 
 
-@pytest.mark.cold
 def test_a_killed_run_is_waited_for_and_lost_replies_are_adopted(dev, workspace):
     """R1 and R11."""
     serve(dev)
