@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from modelfleet.clouds.azure import repairs
 from modelfleet.clouds.azure.account import PASSING_STATUSES, Account
 from modelfleet.clouds.base import Target
 from modelfleet.clouds.retries import retrying
@@ -49,6 +50,7 @@ def _client(account: Account, scope: tuple[tuple[str, str], ...]) -> Any:
         os.environ.pop("AZUREML_CURRENT_CLOUD", None)
     from azure.ai.ml import MLClient
 
+    repairs.apply()
     # The SDK warns of its own experimental classes, and repeats the errors that it raises.
     logging.getLogger("azure").setLevel(logging.CRITICAL)
     logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)
@@ -58,9 +60,6 @@ def _client(account: Account, scope: tuple[tuple[str, str], ...]) -> Any:
     options["polling_interval"] = 5
     # By default it gives up on a poll after three 429s, and reports the operation as failed.
     options |= {"retry_total": _RETRIES, "retry_status": _RETRIES, "retry_backoff_max": 10}
-    # It prints a dot for each poll of a deployment, which would land in our lines of progress.
-    if polling := sys.modules.get("azure.ai.ml._utils._azureml_polling"):
-        vars(polling)["print"] = lambda *dots, **options: None
     if place.sdk_metadata:
         options["cloud_metadata"] = place.sdk_metadata
     return MLClient(account.credential, enable_telemetry=False, **options)
