@@ -51,7 +51,11 @@ def main() -> None:
     gunicorn.WSGIApplication = Application
     folder = os.environ["AML_APP_ROOT"] = os.environ["MODELFLEET_HANDLER_DIR"]
     sys.argv = ["azmlinfsrv", "--entry_script", f"{folder}/score.py"]
-    importlib.import_module("azureml_inference_server_http.amlserver").run()
+    try:
+        importlib.import_module("azureml_inference_server_http.amlserver").run()
+    except importlib.import_module("gunicorn.errors").HaltServer as halt:
+        # When a second worker fails to boot. The traceback would bury the script's own error.
+        sys.exit(halt.exit_status)
 
 
 if __name__ == "__main__":
