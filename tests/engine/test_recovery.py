@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.support import post, wait_until
+from tests.warm.server import cold
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +53,7 @@ def kill_up_while_it_loads(workspace, gate):
     with subprocess.Popen(
         [workspace.modelfleet, "up", "--yes"],
         cwd=workspace.root,
-        env=workspace.env,
+        env=cold(workspace.env),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as up:

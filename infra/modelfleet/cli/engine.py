@@ -107,7 +107,7 @@ class Engine:
     def _export(self, *options: str) -> list[dict[str, Any]]:
         export = ("stack", "export", *options, "--stack", self.stack)
         state = json.loads(self._capture(*export, missing_ok=True) or "{}", object_hook=_reveal)
-        return list(state.get("deployment", {}).get("resources") or [])
+        return list((state.get("deployment") or {}).get("resources") or [])
 
     def hub_token(self) -> str | None:
         self.select(create=True)
