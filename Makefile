@@ -8,9 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 
 .PHONY: demo setup test test-live quick lint format schema known pins
 
-demo: .venv/.local
-	@# Once, here: else each of the five servers compiles the same modules at the same time.
-	@$(BIN)/python -c 'import transformers.pipelines'
+demo: .venv/.compiled
 	$(BIN)/modelfleet up --yes
 	@echo
 	$(BIN)/modelfleet invoke fill-mask --data '{"inputs": "Paris is the [MASK] of France.", "parameters": {"top_k": 1}}'
@@ -28,7 +26,8 @@ demo: .venv/.local
 setup: .venv/.clouds
 	@$(BIN)/modelfleet env > /dev/null
 
-test: .venv/.dev lint
+test: .venv/.dev
+	$(MAKE) --no-print-directory --jobs 2 lint .venv/.compiled
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # Creates billed resources on the cloud that you are signed in to. See docs/azure.md, docs/vertex.md.
@@ -72,6 +71,11 @@ pins:
 
 .venv/.local: .venv/.pip
 	$(INSTALL) --editable '.[local]'
+	@touch $@
+
+# Once, here: else each model server compiles the same modules at the same time.
+.venv/.compiled: .venv/.local
+	@$(BIN)/python -c 'import transformers.pipelines'
 	@touch $@
 
 .venv/.clouds: .venv/.pip

@@ -65,7 +65,7 @@ def preview(models: int) -> None:
             for name, stack in {"modelfleet": ours, "bare Pulumi": bare}.items()
         }
         title = f"no-op preview of {models} models, {resources} resources"
-        harness.report(title, harness.interleave(contenders), "s")
+        harness.report(title, harness.interleave(contenders, rounds=9), "s")
 
 
 def check(models: int) -> None:

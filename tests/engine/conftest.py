@@ -5,7 +5,9 @@ from contextlib import closing, suppress
 import httpx2
 import pytest
 
+from modelfleet.cli import local_stack
 from modelfleet.cli.install import find_pulumi
+from modelfleet.project import Project
 from tests import support
 from tests.clouds import key_service
 from tests.clouds.runner import Clouds
@@ -18,6 +20,20 @@ ROLLOUT = "{drain: 0s, metric_lag: 0s}"
 def workspace(workspace, warm):
     workspace.env = warm(workspace.env)
     return workspace
+
+
+@pytest.fixture
+def keys():
+    with closing(key_service.KeyService()) as keys:
+        yield keys
+
+
+@pytest.fixture
+def no_passphrase(workspace, keys):
+    """For the stack `local`, in tests that are not about its secrets or its work folder."""
+    workspace.env |= keys.env
+    init = [find_pulumi(), "stack", "init", "local", "--secrets-provider", key_service.PROVIDER]
+    workspace.run(init, workspace.env | local_stack.prepare(Project(workspace.root)), ok=True)
 
 
 class Dev:
@@ -88,9 +104,9 @@ class Dev:
 
 
 @pytest.fixture
-def dev(workspace, warm, monkeypatch):
+def dev(workspace, warm, keys, monkeypatch):
     find_pulumi()  # while it can still be downloaded
-    with Clouds() as clouds, closing(key_service.KeyService()) as keys:
+    with Clouds() as clouds:
         own = {name: workspace.env[name] for name in ("PULUMI_HOME", "PULUMI_SKIP_UPDATE_CHECK")}
         inherited = {k: v for k, v in clouds.environ().items() if k in workspace.env}
         inherited = {k: v for k, v in inherited.items() if not k.startswith("VAULT_")}

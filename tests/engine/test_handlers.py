@@ -53,6 +53,7 @@ def tokens(endpoint, messages, limit=None, **http_options):
         yield filter(None, (chunk.choices[0].delta.content for chunk in chunks))
 
 
+@pytest.mark.usefixtures("no_passphrase")
 def test_real_weights_on_the_local_stack(workspace):
     workspace.models(yaml.safe_dump({handler: model(handler) for handler in SOURCES}))
     installs = "installing the handler's requirements" in workspace.up().output

@@ -19,6 +19,7 @@ def _project(workspace):
     workspace.models("m: {handler: echo, scale: 2}")
 
 
+@pytest.mark.usefixtures("no_passphrase")
 def test_up_brings_back_what_died_with_the_same_url_and_key_and_rebuilds_what_vanished(workspace):
     workspace.up()
     endpoint = workspace.endpoints()["m"]

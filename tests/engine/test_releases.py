@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import Load, Workspace, post
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_passphrase")]
 
 
 def inventory(source, more=""):

@@ -17,7 +17,7 @@ from tests.clouds.vertex_user import IMAGE
 from tests.support import Load, post, stream, wait_until
 from tests.warm.server import cold
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_passphrase")]
 
 SMOKE = "smoke: {request: {inputs: hello}, expect: hello}"
 HANDLER = """

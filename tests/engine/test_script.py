@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import Load, http, post
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_passphrase")]
 
 SCRIPT = """
 import importlib.util, json, os

@@ -12,6 +12,7 @@ from tests.support import post, wait_until
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.usefixtures("no_passphrase")
 def test_a_split_a_mirror_and_a_wrong_key(workspace):
     workspace.add_echo()
     workspace.models("""
@@ -38,6 +39,7 @@ def test_a_split_a_mirror_and_a_wrong_key(workspace):
     assert "mirror 20%" in workspace.cli("status").stdout
 
 
+@pytest.mark.usefixtures("no_passphrase")
 def test_invoke(workspace, tmp_path):
     workspace.add_echo()
     workspace.models("echo: {handler: echo}")
