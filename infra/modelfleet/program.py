@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
+import psutil
 import pulumi
 from pulumi.runtime.config import get_config_env, is_config_secret
 
@@ -17,13 +20,27 @@ from modelfleet.plan.result import ModelPlan
 from modelfleet.project import Project
 from modelfleet.resources import Model, Site
 
+_DEBUG_FLAG = re.compile(r"--debug|--verbose|-\w*[dv]")
+
 
 def main() -> None:
     collector.relax()
+    if not _engine_shows_debug():
+        # The SDK waits on the engine for each of these, several a resource, and it drops them.
+        pulumi.log.debug = lambda *message, **options: None
     try:
         _deploy()
     except FleetError as error:
         raise pulumi.RunError(str(error)) from None
+
+
+def _engine_shows_debug() -> bool:
+    """Only its command line tells. When in doubt, yes."""
+    with suppress(psutil.Error):
+        for process in psutil.Process().parents():
+            if process.name() == "pulumi":
+                return any(map(_DEBUG_FLAG.match, process.cmdline()))
+    return True
 
 
 def _deploy() -> None:

@@ -125,6 +125,11 @@ def test_scale_and_slot_names_change_in_place_and_replacing_drops_nothing(worksp
     assert workspace.processes() == []
 
 
+@pytest.mark.cold
+def test_the_sdks_debug_messages_are_there_when_asked_for(workspace):
+    assert "registering resource: ty=modelfleet" in workspace.pulumi("preview", "--debug").output
+
+
 def test_a_bad_inventory_stops_plain_pulumi_before_it_touches_anything(workspace):
     workspace.models("m: {sorce: org/first}\nn: {source: org/first, scale: none}")
     error = workspace.up(ok=False).output
