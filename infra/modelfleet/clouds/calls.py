@@ -6,14 +6,17 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import httpx2
+from typing import TYPE_CHECKING
 
 from modelfleet.clouds import staging
 from modelfleet.clouds.base import Target
 from modelfleet.errors import FleetError
 from modelfleet.plan.specs import SmokeTest
 from modelfleet.rollout.router import Probe
+
+# Imported where it is used, since a preview sends no request.
+if TYPE_CHECKING:
+    import httpx2
 
 # The endpoint enforces the model's own timeout, which is an hour at most.
 _SILENCE_SECONDS = 3700
@@ -28,12 +31,16 @@ def tls() -> ssl.SSLContext:
 
 @functools.cache
 def _tls(*settings: str | None) -> ssl.SSLContext:
+    import httpx2
+
     return httpx2.create_ssl_context()
 
 
 @contextmanager
-def post(target: Target, body: bytes, content_type: str) -> Iterator[httpx2.Response]:
+def post(target: Target, body: bytes, content_type: str) -> Iterator["httpx2.Response"]:
     """The reply, with its body unread."""
+    import httpx2
+
     headers = {**target.headers, "Content-Type": content_type}
     timeout = httpx2.Timeout(_SILENCE_SECONDS, connect=30)
     try:
@@ -53,7 +60,7 @@ def post(target: Target, body: bytes, content_type: str) -> Iterator[httpx2.Resp
     raise FleetError(f"none of {target.attempts} requests was answered by that deployment.")
 
 
-def _is_wanted(target: Target, reply: httpx2.Response) -> bool:
+def _is_wanted(target: Target, reply: "httpx2.Response") -> bool:
     if target.wanted is None:
         return True
     header, value = target.wanted

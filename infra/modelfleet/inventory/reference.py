@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from modelfleet.inventory import schema
+from modelfleet.inventory import descriptions, schema
 from modelfleet.inventory.section import Section
 
 _HEADING = """\
@@ -29,6 +29,7 @@ _SECTIONS: dict[str, tuple[type[Section], type[Section]]] = {
 
 
 def render() -> str:
+    descriptions.attach()
     parts = [_HEADING]
     for title, (section, inherited) in _SECTIONS.items():
         rows = "".join(_rows(section, inherited))

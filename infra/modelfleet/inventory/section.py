@@ -15,9 +15,7 @@ from modelfleet.inventory.tree import Document, KeyPath
 class Section(BaseModel):
     """A mapping with fixed keys. A key with nothing after it counts as not given."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     # Words that other tools use for our keys, for "did you mean".
     synonyms: ClassVar[Mapping[str, str]] = {}

@@ -11,8 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import httpx2
-
 from modelfleet.clouds.calls import tls
 from modelfleet.clouds.retries import retrying
 from modelfleet.errors import FleetError
@@ -87,6 +85,8 @@ class Account:
         host = self.get("metadataHost") or _MANAGEMENT_HOSTS.get(environment)
         if not host:
             return Place()
+        import httpx2
+
         url = f"https://{host}/metadata/endpoints?api-version=2022-09-01"
         try:
             cloud = httpx2.get(url, timeout=30).raise_for_status().json()
@@ -143,6 +143,8 @@ class Account:
                 "useOidc needs a token: set ARM_OIDC_TOKEN or ARM_OIDC_TOKEN_FILE_PATH, or in "
                 "GitHub Actions grant `id-token: write`."
             )
+        import httpx2
+
         url = httpx2.URL(self.get("oidcRequestUrl"))
         reply = httpx2.get(
             url.copy_set_param("audience", "api://AzureADTokenExchange"),
@@ -156,6 +158,7 @@ class Account:
 
     def arm_get(self, resource_id: str, api_version: str, **query: str) -> dict[str, Any] | None:
         """For what the ML SDK has no class for. None if the resource does not exist."""
+        import httpx2
 
         def get() -> httpx2.Response:
             reply = httpx2.get(
