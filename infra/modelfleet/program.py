@@ -62,7 +62,10 @@ def _deploy() -> None:
 
 
 async def _declare(plans: Sequence[ModelPlan], sites: Mapping[str, Site]) -> None:
-    """The engine starts its plugins one by one, as resources arrive. Each `await` lets some go."""
+    """The engine starts its plugins one by one, as resources arrive. Each `await` lets some go.
+
+    If none had gone, the SDK's final wait would take time with the square of their number.
+    """
     await asyncio.to_thread(_load_modules, sites.values())
     for site in sites.values():
         site.complete()

@@ -124,6 +124,8 @@ class Traffic(dynamic.Resource, module="modelfleet", name="Traffic"):
 
 
 class Model(pulumi.ComponentResource):
+    """It registers no outputs: it has none, and saying so costs a request for each model."""
+
     summary: dict[str, Any]
     """This model's entry in the stack output `endpoints`."""
 

@@ -1,7 +1,7 @@
 """Every cloud write is interrupted, before and after it takes effect, and the next run converges.
 
 The providers and the SDKs are the real ones. Only the engine is played, since the real one needs
-ten seconds for a run; tests/engine/test_rollouts.py kills that one.
+seconds for each run; tests/engine/test_rollouts.py kills that one.
 """
 
 import itertools
