@@ -36,7 +36,7 @@ class Foundation(pulumi.ComponentResource):
     modules: Sequence[ModuleType] = ()
 
     def __init__(self, config: StackConfig, token: Output[str] | None) -> None:
-        self._existing = existing = _existing_workspace(config.azure)
+        existing = _existing_workspace(config.azure)
         self._settings, self._token = config.azure, token
         self._stem = f"models-{re.sub('[^a-z0-9]', '', config.name.lower())[:14]}-"
         super().__init__("modelfleet:azure:Foundation", "azure")
@@ -53,7 +53,7 @@ class Foundation(pulumi.ComponentResource):
             self.modules = _WORKSPACE_MODULES
 
     def complete(self) -> None:
-        if not self._existing:
+        if not self._settings.workspace:
             self._create_workspace(self._stem, self._token)
         if self._settings.registry:
             self._create_registry(self._settings.registry)

@@ -59,19 +59,19 @@ class Foundation(pulumi.ComponentResource):
             opts=self._child,
         )
         named = self._account
-        account = Output.from_input(named) if named else self._create_account(self._owner)
+        account = Output.from_input(named) if named else self._create_account()
         self.names = {"bucket": bucket.name, "service_account": account}
         if self._token is not None:
             self.names["token_secret"] = self._create_secret(self._token, account)
         self.register_outputs({})
 
-    def _create_account(self, owner: str) -> Output[str]:
+    def _create_account(self) -> Output[str]:
         """One for all models, since Vertex allows 20 in a region. It has no role in the project."""
         account = gcp.serviceaccount.Account(
             self._name,
             project=self._project,
-            account_id=f"{self._name}-{digest(owner, 8)}",
-            display_name=f"Serves the models of {owner}"[:100],
+            account_id=f"{self._name}-{digest(self._owner, 8)}",
+            display_name=f"Serves the models of {self._owner}"[:100],
             opts=self._child,
         )
         agent = gcp.projects.ServiceIdentity(
