@@ -2,7 +2,7 @@
 
 A Pulumi run starts up to five Python processes, which spend most of their time on imports. A fork
 takes over the arguments, environment, folder, path and streams of the process that was started, and
-runs the same code. Only its parent differs, and what it finds already imported.
+runs the same code. What differs is its place in the process tree, its hash seed and its imports.
 """
 
 import atexit
